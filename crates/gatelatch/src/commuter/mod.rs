@@ -25,8 +25,12 @@ use tokio::task::JoinSet;
 pub use self::socket::{Movable, Socket};
 use self::vigil::Vigil;
 
-/// A blocked runtime holds the tasks up for at most twice this.
-const LOOK_EVERY: Duration = Duration::from_millis(2);
+/// A blocked runtime holds the tasks up for at most two pauses between looks.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(2);
+const LONGEST_PAUSE: Duration = Duration::from_millis(10);
+
+/// A look takes a core from someone, so the busier the tasks were, the later the next one comes.
+const PAUSE_PER_POLL: Duration = Duration::from_micros(100);
 
 /// How long the tasks stay at home after calls from two runtimes, lest one hold up the other.
 const STAY_WHEN_SHARED: Duration = Duration::from_secs(1);
@@ -56,7 +60,8 @@ struct State {
     away: Option<Handle>,
     moves: u64,
     poller: Option<Waker>,
-    polled: bool,
+    /// Since the last look.
+    polls: u32,
     arrivals: Vec<BoxFuture<'static, ()>>,
     /// Moving gains nothing unless the sockets come along.
     has_sockets: bool,
@@ -119,6 +124,13 @@ impl Commuter {
         self.move_to(state, away);
     }
 
+    /// Says that the last reply may soon be followed by a message that nobody has asked for.
+    pub(crate) fn expect_message(&self) {
+        if POLLED_AWAY.with_borrow(Option::is_some) {
+            self.0.vigil.linger();
+        }
+    }
+
     /// Brings the tasks home and keeps them there, for work that no application may delay.
     pub(crate) fn anchor(&self) -> Anchor<'_> {
         let mut state = self.0.state.lock();
@@ -159,7 +171,7 @@ impl Commuter {
             if state.moves != moves {
                 return Poll::Ready(());
             }
-            state.polled = true;
+            state.polls = state.polls.saturating_add(1);
             state.poller = Some(context.waker().clone());
             tasks.extend(state.arrivals.drain(..));
             POLLED_AWAY.set(state.away.clone());
@@ -199,10 +211,13 @@ impl Lookout {
         let shared = &self.0.0;
         loop {
             shared.left_home.notified().await;
+            let mut pause = SHORTEST_PAUSE;
             while shared.state.lock().away.is_some() {
-                tokio::time::sleep(LOOK_EVERY).await;
+                tokio::time::sleep(pause).await;
                 let mut state = shared.state.lock();
-                if !mem::take(&mut state.polled) {
+                let polls = mem::take(&mut state.polls);
+                pause = (PAUSE_PER_POLL * polls).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+                if polls == 0 {
                     self.0.move_to(state, None);
                 }
             }

@@ -11,7 +11,7 @@ use super::claims::{Ask, Claims, Effect, Place};
 use super::dispatch::Dispatch;
 use super::link::{Link, answers, reached, silent_for};
 use super::tenure::Tenure;
-use crate::contract::{Entry, Hint, Name};
+use crate::contract::{Entry, Hint, Name, Standing};
 use crate::error::{Error, Loss, Result};
 use crate::party::Party;
 use crate::telemetry;
@@ -211,6 +211,9 @@ impl Locks {
             0 => Vec::new(),
             count => answers(settings.request_timeout, count, store.change_lines(&requests)).await,
         };
+        if answers.iter().any(|answer| matches!(answer, Ok(Standing::Waiting { .. }))) {
+            self.link.commuter.expect_message();
+        }
         let reached = reached(&answers);
         self.step(|claims| claims.on_answers(names, &requests, answers, sent));
         reached
