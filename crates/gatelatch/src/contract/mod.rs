@@ -33,6 +33,16 @@ pub use crate::name::Name;
 /// One answer for each item of a batch, in the batch's order.
 pub type Answers<T> = Result<Vec<Result<T>>>;
 
+/// Gives exactly one result for each of `count` items: its own, or the failure of the whole.
+pub(crate) fn one_each<T>(answers: Answers<T>, count: usize) -> Vec<Result<T>> {
+    let error = match answers {
+        Ok(answers) if answers.len() == count => return answers,
+        Ok(answers) => Error::Unreachable(format!("{} answers to {count} requests", answers.len())),
+        Err(error) => error,
+    };
+    (0..count).map(|_| Err(error.clone())).collect()
+}
+
 /// A place that keeps lines and records for many clients. One value serves one client.
 #[async_trait]
 pub trait Store: Send + Sync + 'static {

@@ -9,7 +9,7 @@ use tokio::runtime::Handle;
 
 use super::dispatch::back_off;
 use crate::contract::{
-    Answers, ClientId, Clock, Commuter, Entry, Name, Page, Profile, Settings, Store,
+    Answers, ClientId, Clock, Commuter, Entry, Name, Page, Profile, Settings, Store, one_each,
 };
 use crate::duration::format_duration;
 use crate::error::{Error, Result};
@@ -41,12 +41,7 @@ pub(super) async fn answers<T>(
     count: usize,
     call: impl Future<Output = Answers<T>>,
 ) -> Vec<Result<T>> {
-    let error = match within(limit, call).await {
-        Ok(answers) if answers.len() == count => return answers,
-        Ok(answers) => Error::Unreachable(format!("{} answers to {count} requests", answers.len())),
-        Err(error) => error,
-    };
-    (0..count).map(|_| Err(error.clone())).collect()
+    one_each(within(limit, call).await, count)
 }
 
 /// Whether the store answered any item, if only to refuse it.

@@ -2,6 +2,8 @@
 
 #[cfg(any(feature = "etcd", feature = "zookeeper"))]
 mod consensus;
+#[cfg(any(feature = "etcd", feature = "redis", feature = "zookeeper"))]
+mod distrust;
 #[cfg(feature = "etcd")]
 mod etcd;
 pub mod line;

@@ -4,7 +4,7 @@ use futures_util::future::join_all;
 
 use super::BATCH_SIZE;
 use super::cluster::{Outcome, Step};
-use crate::contract::Answers;
+use crate::contract::{Answers, one_each};
 use crate::error::{Error, Result};
 
 /// The most bytes of directory names in one transaction.
@@ -34,18 +34,12 @@ pub async fn each_on_its_own<'a, T, A, Fut>(
 where
     Fut: Future<Output = Answers<A>>,
 {
-    let spread = |answers: Answers<A>, count: usize| {
-        let mismatch = || Error::Unreachable("an answer does not match its request".into());
-        let answers =
-            answers.and_then(|all| (all.len() == count).then_some(all).ok_or_else(mismatch));
-        answers.unwrap_or_else(|error| (0..count).map(|_| Err(error.clone())).collect())
-    };
     match send(items).await {
         Err(Error::Refused(_)) if items.len() > 1 => {}
-        answers => return spread(answers, items.len()),
+        answers => return one_each(answers, items.len()),
     }
     let singly: Vec<_> = items.chunks(1).map(send).collect();
-    join_all(singly).await.into_iter().flat_map(|answers| spread(answers, 1)).collect()
+    join_all(singly).await.into_iter().flat_map(|answers| one_each(answers, 1)).collect()
 }
 
 /// Splits `items` into runs whose `size` adds up to at most `limit`, or that have one item.

@@ -28,7 +28,7 @@ pub(super) use self::members::Members;
 pub(super) use self::node::wall_clock;
 pub(super) use self::node::{Content, Details, Node, escape, unescape};
 pub(super) use self::roster::Roster;
-pub(super) use self::tasks::{Task, or_distrust};
+pub(super) use self::tasks::Task;
 use crate::contract::*;
 use crate::error::{Error, Result};
 

@@ -11,7 +11,8 @@ use tokio::sync::watch;
 use super::api::Call;
 use crate::error::{Error, Result};
 use crate::party::printable;
-use crate::stores::consensus::{Stream, Task, broken, or_distrust};
+use crate::stores::consensus::{Stream, Task, broken};
+use crate::stores::distrust::or_distrust;
 use crate::stores::url::Address;
 
 const WINDOW_BYTES: u32 = 8 << 20;

@@ -169,7 +169,7 @@ impl Cluster for Etcd {
         let connection = self.channel.login().await?.connection;
         let Some(time) = &self.time else { return Ok(consensus::wall_clock()) };
         let date = || pages::date(&self.members, &connection.address);
-        consensus::or_distrust(time.now(date), || connection.retire()).await
+        super::distrust::or_distrust(time.now(date), || connection.retire()).await
     }
 
     /// A lease with no keys ends by itself, which saves a short run one write.

@@ -11,7 +11,8 @@ use super::api::{EventType, Range, Watch, WatchCancel, WatchChange, WatchCreate,
 use super::channel::{Channel, Login, explain};
 use super::grpc::{Failure, Replies, frame};
 use crate::error::{Error, Result};
-use crate::stores::consensus::{Directory, Roster, Task, or_distrust};
+use crate::stores::consensus::{Directory, Roster, Task};
+use crate::stores::distrust::or_distrust;
 
 /// The gRPC status for a watch that etcd turns down.
 const FAILED_PRECONDITION: u32 = 9;

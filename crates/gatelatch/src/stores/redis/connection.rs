@@ -2,8 +2,8 @@
 
 use std::fmt;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use futures_util::future::{AbortHandle, FutureExt, abortable};
@@ -19,6 +19,7 @@ use super::errors::explain;
 use super::script::malformed;
 use crate::contract::{Commuter, Context};
 use crate::error::{Error, Result};
+use crate::stores::distrust::or_distrust;
 use crate::stores::tls::Tls;
 use crate::stores::url::Address;
 
@@ -181,31 +182,31 @@ impl Connection {
         self.exchange(self.inner.clone().send_packed_command(command)).await
     }
 
+    /// Has the server write the next command's messages to other clients before its reply. Redis
+    /// writes first to the client that it last began to answer, and each write takes about as long
+    /// as a script.
+    pub async fn answer_last(&self) -> Result<()> {
+        static PING: LazyLock<Cmd> =
+            LazyLock::new(|| redis::cmd("PING").set_no_response(true).take());
+        self.send(&PING).await.map(drop)
+    }
+
     /// Sends commands with no others between them, and returns one reply for each.
     pub async fn send_all(&self, commands: &Pipeline) -> Result<Vec<Value>> {
         self.exchange(self.inner.clone().send_packed_commands(commands, 0, commands.len())).await
     }
 
     async fn exchange<T>(&self, call: impl Future<Output = RedisResult<T>>) -> Result<T> {
-        let unanswered = GiveUpOnDrop(self);
-        let reply = call.await.map_err(|cause| explain(&self.endpoint, &cause))?;
-        std::mem::forget(unanswered);
-        Ok(reply)
+        or_distrust(call, || self.give_up()).await.map_err(|cause| {
+            self.give_up();
+            explain(&self.endpoint, &cause)
+        })
     }
 }
 
 impl Drop for Connection {
     fn drop(&mut self) {
         self.driver.abort();
-    }
-}
-
-/// For a call that failed, or was dropped for taking too long.
-struct GiveUpOnDrop<'a>(&'a Connection);
-
-impl Drop for GiveUpOnDrop<'_> {
-    fn drop(&mut self) {
-        self.0.give_up();
     }
 }
 

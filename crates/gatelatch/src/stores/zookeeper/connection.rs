@@ -16,7 +16,8 @@ use super::pulse::Pulse;
 use super::wire::{Code, Reader, Writer, kind};
 use crate::contract::{Clock, Moment};
 use crate::error::{Error, Result};
-use crate::stores::consensus::{Roster, Stream, Task, broken, or_distrust};
+use crate::stores::consensus::{Roster, Stream, Task, broken};
+use crate::stores::distrust::or_distrust;
 use crate::stores::url::Address;
 
 const LONGEST_FRAME: u32 = 256 << 20;

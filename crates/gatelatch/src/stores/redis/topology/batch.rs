@@ -8,8 +8,8 @@ use futures_util::future::join_all;
 use redis::Value;
 
 use super::{Primaries, Topology};
-use crate::contract::Answers;
-use crate::error::{Error, Result};
+use crate::contract::{Answers, one_each};
+use crate::error::Result;
 use crate::stores::redis::connection::error_code;
 use crate::stores::redis::script::{Call, malformed};
 use crate::stores::redis::server::{Lane, Server, Session, Work};
@@ -87,8 +87,9 @@ impl Topology {
         }
         let mut answers: Vec<_> = items.iter().map(|_| None).collect();
         for (groups, outcome) in by_shard.values().zip(join_all(shards).await) {
-            for (group, outcome) in groups.iter().zip(spread(outcome, groups.len())) {
-                for (&place, answer) in group.places.iter().zip(spread(outcome, group.items.len()))
+            for (group, outcome) in groups.iter().zip(one_each(outcome, groups.len())) {
+                for (&place, answer) in
+                    group.places.iter().zip(one_each(outcome, group.items.len()))
                 {
                     answers[place] = Some(answer);
                 }
@@ -121,9 +122,4 @@ impl Topology {
         }
         Ok(answers)
     }
-}
-
-/// Gives the failure of a whole to each of its `count` parts.
-fn spread<T>(whole: Result<Vec<Result<T>>>, count: usize) -> Vec<Result<T>> {
-    whole.unwrap_or_else(|error: Error| (0..count).map(|_| Err(error.clone())).collect())
 }
