@@ -81,6 +81,10 @@ impl Policy {
         if text("role") == "slave" {
             return refuse("a read-only replica: give the primary");
         }
+        // Its Lua would cut every token and time that it writes as text.
+        if text("arch_bits") == "32" {
+            return refuse("a 32-bit build, in which tokens do not fit: use a 64-bit one");
+        }
         let policy = text("maxmemory_policy");
         if !self.allow_eviction && may_evict(info) {
             return Err(Error::Refused(format!(
