@@ -71,7 +71,9 @@ async fn contest(
     let (workloads, rounds) = (options.workload.as_deref().unwrap_or(workloads), options.rounds);
     let mut bench = Command::new(program("gatelatch"));
     bench.args(["bench", "--json", "--workload", workloads, "--rounds", &rounds.to_string()]);
-    for peer in peers {
+    let is_chosen =
+        |peer: &str| options.peer.is_empty() || options.peer.iter().any(|it| it == peer);
+    for peer in peers.iter().filter(|peer| is_chosen(peer)) {
         bench.args(["--peer", &format!("{peer}={}", serde_json::json!(worker(peer, &stage)))]);
     }
     let output = bench.env("GATELATCH_STORE", &stage.url).stderr(Stdio::inherit()).output();

@@ -37,6 +37,10 @@ struct Options {
     #[arg(long, value_delimiter = ',')]
     store: Vec<String>,
 
+    /// Only these of each suite's peers
+    #[arg(long, value_delimiter = ',')]
+    peer: Vec<String>,
+
     /// These workloads of `gatelatch bench`, in place of each suite's own
     #[arg(long, value_name = "LIST")]
     workload: Option<String>,
