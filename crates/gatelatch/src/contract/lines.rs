@@ -75,6 +75,9 @@ pub enum Change {
         /// Set if a join of this claim went unanswered and may still arrive. The store must then
         /// ignore joins of this id for [`TOMBSTONE_LIFE`], or for as long as they could apply.
         join_in_doubt: bool,
+        /// Set if the claim had to wait, so that others probably wait behind it. A store may use
+        /// this only to choose the faster of two ways to the same result.
+        contended: bool,
     },
     /// Turns a granted exclusive claim into [`Share::SHARED`], keeping its place and token.
     /// Answers as a renewal does.

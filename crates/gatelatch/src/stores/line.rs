@@ -82,7 +82,7 @@ impl Line {
         self.expire(step);
         match *change {
             Change::Join(ref join) => self.join(id, join, step),
-            Change::Leave { last_token, join_in_doubt } => {
+            Change::Leave { last_token, join_in_doubt, .. } => {
                 if join_in_doubt && !self.has_left(id) {
                     self.tombstones.push((id, step.now + TOMBSTONE_LIFE));
                 }

@@ -293,7 +293,11 @@ fn next_change(claim: &mut Claim, now: Moment) -> Option<Change> {
             Some(Change::Join(Join { share, lease, wait, note: claim.note(0) }))
         }
         Phase::Held(_) if claim.downgrading => Some(Change::Downgrade { last_token }),
-        Phase::Leaving(_) => Some(Change::Leave { last_token, join_in_doubt: claim.join_in_doubt }),
+        Phase::Leaving(_) => Some(Change::Leave {
+            last_token,
+            join_in_doubt: claim.join_in_doubt,
+            contended: claim.stood_in_line,
+        }),
         _ => None,
     }
 }

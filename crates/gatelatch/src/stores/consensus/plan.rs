@@ -88,7 +88,7 @@ mod tests {
     use super::*;
     use crate::contract::{ClientId, Join, Name};
 
-    const LEAVE: Change = Change::Leave { last_token: 0, join_in_doubt: false };
+    const LEAVE: Change = Change::Leave { last_token: 0, join_in_doubt: false, contended: false };
 
     fn join(share: Share, wait: bool) -> Change {
         Change::Join(Join { share, lease: Duration::ZERO, wait, note: String::new() })

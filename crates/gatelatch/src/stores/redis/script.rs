@@ -25,7 +25,7 @@ macro_rules! script {
     };
 }
 
-static CHANGE: LazyLock<Script> = script!("step", "relay", "short", "line", "change");
+static CHANGE: LazyLock<Script> = script!("step", "relay", "wait", "short", "line", "change");
 static RENEW: LazyLock<Script> = script!("step", "line", "renew");
 static REVOKE: LazyLock<Script> = script!("step", "line", "revoke");
 static INSPECT: LazyLock<Script> = script!("step", "line", "inspect");
@@ -43,6 +43,8 @@ static RECORDS: LazyLock<Script> = script!("step", "records");
 pub(super) struct Call {
     pub script: &'static Script,
     pub command: Cmd,
+    /// Whether it is likely to grant a lock to another client.
+    pub hands_over: bool,
     text: String,
 }
 
@@ -57,7 +59,7 @@ impl Call {
     ) -> Self {
         let mut command = Cmd::with_capacity(10 + names.len() * 4, 192 + names.len() * 160);
         command.arg("EVALSHA").arg(&script.hash).arg(names.len() + 1).arg(&keys.meta);
-        let mut call = Self { script, command, text: String::new() };
+        let mut call = Self { script, command, hands_over: false, text: String::new() };
         for name in names {
             call.text.clear();
             call.text.extend([space, name]);
@@ -70,7 +72,7 @@ impl Call {
     /// Starts a call to which the caller adds this many keys, and then the arguments.
     pub fn bare(script: &'static Script, keys: usize) -> Self {
         let command = redis::cmd("EVALSHA").arg(&script.hash).arg(keys).take();
-        Self { script, command, text: String::new() }
+        Self { script, command, hands_over: false, text: String::new() }
     }
 
     /// The number of keys, the keys and the arguments.
@@ -144,6 +146,15 @@ pub(super) fn change(keys: &Keys, requests: &[LineRequest], grace: Duration) -> 
             }
         }
     }
+    if let [
+        LineRequest {
+            id, change: Change::Leave { join_in_doubt: false, contended: true, .. }, ..
+        },
+    ] = requests
+    {
+        call.push(format_args!("{id}"));
+        call.hands_over = true;
+    }
     call
 }
 
@@ -152,7 +163,7 @@ pub(super) fn change_answers(
     requests: &[LineRequest],
     reply: Value,
 ) -> Answers<Standing> {
-    // The two answers of `relay.lua`.
+    // The answers of `relay.lua` and `wait.lua`.
     match (requests, &reply) {
         ([LineRequest { change: Change::Leave { .. }, .. }], Value::Int(0)) => {
             return Ok(vec![Ok(Standing::Left)]);

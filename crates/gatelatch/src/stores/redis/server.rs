@@ -328,7 +328,12 @@ impl Session {
 
     async fn run(&self, calls: &[Call], wait: Option<Cmd>) -> Result<(Vec<Value>, usize)> {
         let (mut values, mut acknowledged) = match (calls, &wait) {
-            ([call], None) => (vec![self.connection.send(&call.command).await?], 0),
+            ([call], None) => {
+                if call.hands_over {
+                    self.connection.answer_last().await?;
+                }
+                (vec![self.connection.send(&call.command).await?], 0)
+            }
             _ => self.pipeline(calls.iter().map(|call| call.command.clone()), wait.clone()).await?,
         };
         let is_unknown = |value: &Value| error_code(value) == Some("NOSCRIPT");

@@ -181,9 +181,9 @@ mod tests {
         let changes = [
             (1, join(Share::EXCLUSIVE)),
             (2, join(Share::SHARED)),
-            (3, Change::Leave { last_token: 0, join_in_doubt: true }),
+            (3, Change::Leave { last_token: 0, join_in_doubt: true, contended: false }),
             (1, Change::Downgrade { last_token: 5 }),
-            (1, Change::Leave { last_token: 5, join_in_doubt: false }),
+            (1, Change::Leave { last_token: 5, join_in_doubt: false, contended: false }),
         ];
         let apply = |mut line: Line, count| {
             let mut step = Step::new(Moment(1000), lease, 0);

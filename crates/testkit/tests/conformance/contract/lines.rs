@@ -74,7 +74,8 @@ async fn a_delayed_join_does_not_revive_a_claim(site: Site) {
         if a_copy_arrived_in_time {
             granted(peer.take(id).await);
         }
-        peer.change(id, Change::Leave { last_token: 0, join_in_doubt: true }).await;
+        peer.change(id, Change::Leave { last_token: 0, join_in_doubt: true, contended: false })
+            .await;
         assert!(matches!(peer.take(id).await, Standing::Gone));
         assert!(peer.line().await.is_empty());
 
@@ -146,7 +147,7 @@ async fn a_batch_is_answered_item_by_item(site: Site) {
     let peer = Peer::at(&site).await;
     let request = |name: &str, id, change| LineRequest { name: Name::stored(name), id, change };
     let take = || peer.joining(Share::EXCLUSIVE, false);
-    let leave = |last_token| Change::Leave { last_token, join_in_doubt: false };
+    let leave = |last_token| Change::Leave { last_token, join_in_doubt: false, contended: false };
     let holder = peer.new_id();
     let token = granted(peer.take(holder).await).token;
 

@@ -111,8 +111,9 @@ impl Peer {
         self.change(id, self.joining(share, true)).await
     }
 
+    /// Says that others wait, which must change nothing if they do not.
     pub async fn leave(&self, id: ClaimId, last_token: i64) -> Standing {
-        self.change(id, Change::Leave { last_token, join_in_doubt: false }).await
+        self.change(id, Change::Leave { last_token, join_in_doubt: false, contended: true }).await
     }
 
     pub async fn renew(&self, id: ClaimId, note: Option<&str>) -> Standing {

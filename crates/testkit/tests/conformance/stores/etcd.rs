@@ -152,12 +152,18 @@ async fn a_full_etcd_confirms_the_leaves_that_travel_with_a_join() {
     };
     let join = Join { share: Share::EXCLUSIVE, lease: LONG_LEASE, wait: true, note: String::new() };
     let join = |name, serial| request(name, serial, Change::Join(join.clone()));
-    let leave =
-        |name, serial| request(name, serial, Change::Leave { last_token: 0, join_in_doubt: false });
+    let leave = |name, serial| {
+        request(
+            name,
+            serial,
+            Change::Leave { last_token: 0, join_in_doubt: false, contended: false },
+        )
+    };
     let held = store.change_lines(&[join("a", 1), join("b", 2)]).await.unwrap();
     assert!(held.iter().all(|it| matches!(it, Ok(Standing::Granted(..)))), "{held:?}");
-    let in_doubt =
-        |serial| request("c", serial, Change::Leave { last_token: 0, join_in_doubt: true });
+    let in_doubt = |serial| {
+        request("c", serial, Change::Leave { last_token: 0, join_in_doubt: true, contended: false })
+    };
     // Tombstones share a lease, which a full etcd would not grant.
     store.change_lines(&[in_doubt(4)]).await.unwrap();
     etcd.fill().await;

@@ -43,6 +43,7 @@ pub fn register(suite: &mut Suite) {
         .test(databases_keep_locks_apart)
         .test(a_server_that_may_evict_is_refused)
         .test(a_replica_is_refused)
+        .test(a_server_of_32_bits_is_refused)
         .test(a_key_of_another_shape_is_left_untouched)
         .test(a_newer_format_is_refused);
 }
@@ -228,8 +229,8 @@ async fn a_slow_script_does_not_shorten_a_lease() {
     redis.hold_alone("60000").await;
     let promised: i64 = command(port, &["PEXPIRETIME", "gatelatch:lock:a"]).await;
     redis.stalling(100, CHANGE, JOIN).await;
-    let deadline = "return (select(5, cmsgpack.unpack(redis.call('HGET', KEYS[1], 'a-1'))))";
-    let kept: i64 = command(port, &["EVAL", deadline, "1", "gatelatch:lock:a"]).await;
+    let deadline = "return find({ key = KEYS[2] }, 'a-1').deadline";
+    let kept: i64 = redis::from_redis_value(redis.stalling(0, deadline, &[]).await).unwrap();
     assert!(kept >= promised, "it ends {} ms early", promised - kept);
 }
 
@@ -274,10 +275,14 @@ async fn an_acl_user_needs_rights_only_under_the_prefix() {
     let rights = "on >hunter2 ~gatelatch:* resetchannels +@all -@dangerous +info";
     redis.run(&format!("ACL SETUSER app {rights} &gatelatch:*")).await;
     redis.run(&format!("ACL SETUSER deaf {rights}")).await;
+    redis.run(&format!("ACL SETUSER terse {rights} &gatelatch:* -ping")).await;
     redis.run("ACL SETUSER default off").await;
     let app = redis.connect_as("app:hunter2@").await.unwrap();
+    let terse = redis.connect_as("terse:hunter2@").await.unwrap();
     let deaf = redis.connect_as("deaf:hunter2@").await.unwrap();
-    for (one, other) in [(&app, &app), (&app, &deaf), (&deaf, &deaf)] {
+    for (one, other) in
+        [(&app, &app), (&app, &deaf), (&deaf, &deaf), (&app, &terse), (&terse, &app)]
+    {
         hand_over(one, other).await;
     }
     assert_eq!(app.locks("").await.unwrap(), []);
@@ -363,6 +368,14 @@ async fn a_replica_is_refused() {
 
     redis.run("REPLICAOF NO ONE").await;
     drop(gate.lock("a").acquire().await.unwrap());
+}
+
+async fn a_server_of_32_bits_is_refused() {
+    let (redis, proxy) = (Lone::with(&[]).await, Proxy::default());
+    let url = format!("redis://127.0.0.1:{}", proxy.route(redis.0.server.port()));
+    gatelatch::connect(&url).await.unwrap();
+    proxy.rewrite("arch_bits:64".into(), "arch_bits:32".into());
+    assert_refused(gatelatch::connect(&url).await, "32-bit");
 }
 
 async fn a_key_of_another_shape_is_left_untouched() {

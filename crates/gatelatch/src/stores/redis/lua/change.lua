@@ -10,7 +10,7 @@
 --
 -- Returns the top of the token range, then an answer for each item. To keep the common cases
 -- small, a bare 0 says that the claim left, and any other bare number is the token of a new grant.
--- relay.lua may answer a batch of one in a form of its own.
+-- wait.lua and relay.lua may answer a batch of one in a form of their own.
 
 local function leave(line, c, id, in_doubt)
   local present = c and c.weight > 0

@@ -19,16 +19,17 @@ local EXPIRY_SLACK = 250
 
 local grace = tonumber(ARGV[2])
 
--- relay.lua packs claims and headers too.
+-- wait.lua and relay.lua pack claims and headers too.
 local function pack_claim(c)
-  return cmsgpack.pack(c.number, c.weight, c.capacity, c.since, c.deadline, c.token, c.spare, c.revoked, c.note)
+  return struct.pack(CLAIM_SHAPE,
+    c.number, c.weight, c.capacity, c.since, c.deadline, c.token, c.spare, c.revoked and 1 or 0, #c.note, c.note)
 end
 
 local function unpack_claim(id, packed)
-  local number, weight, capacity, since, deadline, token, spare, revoked, note = cmsgpack.unpack(packed)
+  local number, weight, capacity, since, deadline, token, spare, revoked, note = struct.unpack(CLAIM_SHAPE, packed)
   return {
     id = id, number = number, weight = weight, capacity = capacity, since = since,
-    deadline = deadline, token = token, spare = spare, revoked = revoked, note = note,
+    deadline = deadline, token = token, spare = spare, revoked = revoked == 1, note = note,
   }
 end
 
@@ -48,7 +49,7 @@ local function new_line(key)
 end
 
 local function unpack_line(key, packed)
-  local size, used, capacity, tightest, front, back, soonest, ends, holder = cmsgpack.unpack(packed)
+  local size, used, capacity, tightest, front, back, soonest, ends, holder = struct.unpack(HEADER_SHAPE, packed)
   return {
     key = key, size = size, used = used, capacity = capacity, tightest = tightest, front = front,
     back = back, soonest = soonest, ends = ends, holder = holder, expiry = ends,
@@ -213,8 +214,9 @@ local function close(line)
   if line.size == 0 then
     if line.changed then call('DEL', line.key) end
   elseif line.changed or line.writes then
-    put(line, HEADER, cmsgpack.pack(
-      line.size, line.used, line.capacity, line.tightest, line.front, line.back, line.soonest, line.ends, line.holder))
+    put(line, HEADER, struct.pack(HEADER_SHAPE,
+      line.size, line.used, line.capacity, line.tightest, line.front, line.back, line.soonest, line.ends,
+      #line.holder, line.holder))
     flush(line)
     if line.ends ~= line.expiry then call('PEXPIREAT', line.key, line.ends) end
   end

@@ -11,6 +11,10 @@ local FORMAT = 1
 local MARK = 'gl1 '
 local TOKEN_RANGE = 1024
 
+-- How a line's header and claims are packed, which `struct` does in half the time of `cmsgpack`.
+-- line.lua names the fields. The last is a text, after its length.
+local HEADER_SHAPE, CLAIM_SHAPE = '<I4I4dI4ddddI4c0', '<dI4I4dddI4BI4c0'
+
 -- The first element of an item's answer. The client has the same list.
 local GRANTED, WAITING, REVOKED, BUSY, RECOVERING, GONE, FOREIGN = 1, 2, 3, 4, 5, 6, 7
 
