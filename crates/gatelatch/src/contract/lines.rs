@@ -31,7 +31,10 @@ impl ClaimId {
 
 impl fmt::Display for ClaimId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}-{}", self.client, self.serial)
+        // Every request has an id, and `write!` would take several times as long.
+        self.client.fmt(f)?;
+        f.write_str("-")?;
+        f.write_str(itoa::Buffer::new().format(self.serial))
     }
 }
 

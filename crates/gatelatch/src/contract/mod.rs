@@ -187,7 +187,7 @@ impl ClientId {
 
 impl fmt::Display for ClientId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:016x}", self.0)
+        f.write_str(const_hex::const_encode::<8, false>(&self.0.to_be_bytes()).as_str())
     }
 }
 

@@ -1,10 +1,11 @@
 //! Batching with no timer: whatever waits when a call can start goes out in that call.
 
 use std::collections::VecDeque;
-use std::future::Future;
+use std::future::{Future, pending};
 use std::time::Duration;
 
 use foldhash::HashMap;
+use futures_util::future::Either;
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -58,10 +59,11 @@ impl<T> Dispatch<T> {
     /// Sends batches for ever. `send` says whether it reached the store; while it does not, a
     /// shard gets one batch at a time with a pause after each.
     pub async fn pump<Fut: Future<Output = bool>>(&self, send: impl Fn(Vec<T>) -> Fut) {
-        let mut calls = FuturesUnordered::new();
+        // A set that has polled all it holds wakes itself, which would cost each lone call a poll.
+        let mut calls = FuturesUnordered::from_iter([Either::Left(pending())]);
         loop {
             while let Some((shard, batch)) = self.next_batch() {
-                calls.push(self.see_through(shard, send(batch)));
+                calls.push(Either::Right(self.see_through(shard, send(batch))));
             }
             tokio::select! {
                 biased;

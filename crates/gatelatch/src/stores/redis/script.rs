@@ -59,7 +59,8 @@ impl Call {
     ) -> Self {
         let mut command = Cmd::with_capacity(10 + names.len() * 4, 192 + names.len() * 160);
         command.arg("EVALSHA").arg(&script.hash).arg(names.len() + 1).arg(&keys.meta);
-        let mut call = Self { script, command, hands_over: false, text: String::new() };
+        let mut call =
+            Self { script, command, hands_over: false, text: String::with_capacity(128) };
         for name in names {
             call.text.clear();
             call.text.extend([space, name]);
