@@ -31,7 +31,7 @@ impl ClaimId {
 
 impl fmt::Display for ClaimId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        // Every request has an id, and `write!` would take several times as long.
+        // Every request has an id, so this avoids a nested `write!`.
         self.client.fmt(f)?;
         f.write_str("-")?;
         f.write_str(itoa::Buffer::new().format(self.serial))

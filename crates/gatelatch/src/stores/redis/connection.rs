@@ -183,8 +183,8 @@ impl Connection {
     }
 
     /// Has the server write the next command's messages to other clients before its reply. Redis
-    /// writes first to the client that it last began to answer, and each write takes about as long
-    /// as a script.
+    /// writes first to the client that it last began to answer, and each write takes about half as
+    /// long as a script.
     pub async fn answer_last(&self) -> Result<()> {
         static PING: LazyLock<Cmd> =
             LazyLock::new(|| redis::cmd("PING").set_no_response(true).take());
